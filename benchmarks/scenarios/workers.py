@@ -45,6 +45,8 @@ async def workers(bench: Bench) -> Result:
             )
 
             load = _sums(clients, stock)
+            await first.sum("stock")
+            await first.indexes_built()
             result.rows[f"A large query, {count} working"] = await _measure(load, node, pids, sizes)
 
             audience = Audience(sizes.listeners)

@@ -1,4 +1,3 @@
-import math
 import random
 
 import pytest
@@ -8,7 +7,7 @@ from starfire.core.documents.paths import collection_of, key_of
 from starfire.core.query.filters import And, Comparison, Operator
 from starfire.services.realtime import interest, intervals, query_index
 from starfire.services.realtime.interest import Interest
-from starfire.services.realtime.intervals import Interval
+from starfire.services.realtime.intervals import Interval, IntervalTree
 from starfire.services.realtime.query_index import QueryIndex
 from tests.support.model import NAME, ModelQuery, leaves
 from tests.support.model_random import any_fields, any_path, any_query
@@ -21,31 +20,35 @@ def change_of(path, before, after):
 
 
 def depth(node):
-    return 0 if node is None else 1 + max(depth(node.left), depth(node.right))
+    return 0 if isinstance(node, Interval) else 1 + max(map(depth, node.children))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_interval_tree_finds_exactly_the_intervals_around_a_point(seed):
-    rng = random.Random(seed)
-    root, live = None, []
-    for number in range(600):
-        if live and rng.random() < 0.4:
-            root = intervals.remove(root, live.pop(rng.randrange(len(live))))
+@pytest.mark.parametrize("seed", range(8))
+def test_the_interval_tree_finds_exactly_the_intervals_around_a_point(seed, monkeypatch):
+    monkeypatch.setattr(intervals, "_MOST_CHILDREN", [3, 32][seed % 2])
+    rng, lows = random.Random(seed), [5, 200][seed // 4]
+    live = [Interval(b"\x01", b"\x02", -1)]
+    tree = IntervalTree(live.copy())
+    for number in range(1500):
+        # The tree grows for the first half, and shrinks for the second.
+        if len(live) > 1 and rng.random() < (0.3 if number < 750 else 0.7):
+            tree.remove(live.pop(rng.randrange(len(live))))
         else:
-            low = rng.randrange(40)
-            live.append(Interval(bytes([low]), bytes([low + rng.choice([1, 2, 30])]), number))
-            root = intervals.insert(root, live[-1])
-        point, found = bytes([rng.randrange(60)]), set()
-        intervals.collect(root, point, found)
+            low = rng.randrange(lows)
+            live.append(Interval(bytes([low]), bytes([low + rng.choice([1, 1, 1, 2, 30])]), number))
+            tree.insert(live[-1])
+        point, found = bytes([rng.randrange(lows + 30)]), set()
+        tree.collect(point, found)
         assert found == {each.value for each in live if each.low <= point < each.high}
 
 
 @pytest.mark.parametrize("low_of", [lambda number: number, lambda _: 0], ids=["ascending", "equal"])
 def test_the_interval_tree_stays_shallow(low_of):
-    root = None
-    for number in range(4096):
-        root = intervals.insert(root, Interval(low_of(number).to_bytes(2), b"\xff", number))
-    assert depth(root) < 5 * math.log2(4096)
+    first, *others = (Interval(low_of(number).to_bytes(2), b"\xff", number) for number in range(4096))
+    tree = IntervalTree([first])
+    for interval in others:
+        tree.insert(interval)
+    assert depth(tree) == 3
 
 
 def is_indexed_exactly(query):
@@ -89,10 +92,10 @@ def test_a_probe_walks_a_few_of_many_ranges(monkeypatch):
     for n in range(5000):
         bounds = Comparison(("n",), Operator.GREATER_THAN_OR_EQUAL, n), Comparison(("n",), Operator.LESS_THAN, n + 1)
         index.add(ModelQuery("c", where=And(bounds)).build(), n)
-    visited, slot = set(), Interval.highest
-    monkeypatch.setattr(Interval, "highest", property(lambda node: visited.add(node) or slot.__get__(node)))
+    visited, slot = set(), Interval.high
+    monkeypatch.setattr(Interval, "high", property(lambda node: visited.add(node) or slot.__get__(node)))
     assert index.probe(change_of("c/1", {"n": 17.5}, {"n": 4000})) == {17, 4000}
-    assert len(visited) < 200
+    assert len(visited) < 10
 
 
 @pytest.mark.parametrize("exact", [1, 32])

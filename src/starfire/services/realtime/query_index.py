@@ -46,8 +46,7 @@ from starfire.core.documents.paths import collection_prefix
 from starfire.core.documents.values import Fields, is_map
 from starfire.core.query.branches import branches
 from starfire.core.query.query import Column, Query, element_keys, field_key, position
-from starfire.services.realtime import intervals
-from starfire.services.realtime.intervals import Interval
+from starfire.services.realtime.intervals import Interval, IntervalTree
 
 T = TypeVar("T")
 
@@ -73,11 +72,14 @@ class _Shape(NamedTuple):
         return max(used, key=len, default=NAME)
 
 
+_Shapes = dict[_Shape, dict[bytes, IntervalTree[T]]]
+
+
 class QueryIndex(Generic[T]):
     def __init__(self) -> None:
         self._by_name: dict[bytes, set[T]] = {}
-        self._trees: dict[Place, dict[FieldPath, dict[_Shape, dict[bytes, Interval[T]]]]] = {}
-        self._nodes: dict[T, list[Interval[T]]] = {}
+        self._trees: dict[Place, dict[FieldPath, _Shapes[T]]] = {}
+        self._intervals: dict[T, list[Interval[T]]] = {}
 
     def add(self, query: Query, value: T) -> None:
         for branch in branches(query):
@@ -85,20 +87,25 @@ class QueryIndex(Generic[T]):
                 self._by_name.setdefault(branch.key, set()).add(value)
         for place, shape, fixed, low, high in _ranges(query):
             trees = self._trees.setdefault(place, {}).setdefault(shape.anchor, {}).setdefault(shape, {})
-            node = Interval(low, high, value)
-            trees[fixed] = intervals.insert(trees.get(fixed), node)
-            self._nodes.setdefault(value, []).append(node)
+            interval = Interval(low, high, value)
+            if fixed in trees:
+                trees[fixed].insert(interval)
+            else:
+                trees[fixed] = IntervalTree([interval])
+            self._intervals.setdefault(value, []).append(interval)
 
     def remove(self, query: Query, value: T) -> None:
         for key in {branch.key for branch in branches(query) if branch.key is not None}:
             self._by_name[key].remove(value)
             if not self._by_name[key]:
                 del self._by_name[key]
-        for (place, shape, fixed, _, _), node in zip(_ranges(query), self._nodes.pop(value, ()), strict=True):
+        for (place, shape, fixed, _, _), interval in zip(_ranges(query), self._intervals.pop(value, ()), strict=True):
             anchors = self._trees[place]
             shapes = anchors[shape.anchor]
-            if root := intervals.remove(shapes[shape].pop(fixed), node):
-                shapes[shape][fixed] = root
+            tree = shapes[shape][fixed]
+            tree.remove(interval)
+            if not tree.children:
+                del shapes[shape][fixed]
             if not shapes[shape]:
                 del shapes[shape]
             if not shapes:
@@ -131,7 +138,7 @@ def _ranges(query: Query) -> Iterator[tuple[Place, _Shape, bytes, bytes, bytes]]
                 yield query.prefix or query.scope.collection, shape, fixed, low, high
 
 
-def _probe(anchors: dict[FieldPath, dict[_Shape, dict[bytes, Interval[T]]]], document: Document, found: set[T]) -> None:
+def _probe(anchors: dict[FieldPath, _Shapes[T]], document: Document, found: set[T]) -> None:
     candidates: Iterable[FieldPath] = anchors if len(anchors) <= _FEW_ANCHORS else [NAME, *_paths(document.fields)]
     for anchor in candidates:
         if (shapes := anchors.get(anchor)) is None:
@@ -142,8 +149,8 @@ def _probe(anchors: dict[FieldPath, dict[_Shape, dict[bytes, Interval[T]]]], doc
                 fixed += field_key(document, path) or b"\xff"
             point = None
             for element in (b"",) if contains is None else element_keys(document, contains):
-                if (root := trees.get(fixed + element)) and (point := point or position(document, columns)):
-                    intervals.collect(root, point, found)
+                if (tree := trees.get(fixed + element)) and (point := point or position(document, columns)):
+                    tree.collect(point, found)
 
 
 def _paths(fields: Fields, above: FieldPath = ()) -> Iterator[FieldPath]:
