@@ -1,5 +1,6 @@
 """A chart of what an operation costs each server, for every scenario that has peers."""
 
+import textwrap
 from pathlib import Path
 
 import matplotlib
@@ -32,12 +33,12 @@ def draw(report: Report, path: Path) -> None:
     )
     for place, result in enumerate(results, 1):
         axes = figure.add_subplot(rows, _COLUMNS, place, frame_on=False, xticks=[])
-        costs = {name: row["cpu_us"] for name, row in result.rows.items()}
+        costs = {name.replace("`", ""): row["cpu_us"] for name, row in result.rows.items()}
         bars = axes.barh(
             list(costs), list(costs.values()), color=[_OURS if _is_ours(name) else _THEIRS for name in costs]
         )
         axes.bar_label(bars, [number(cost) for cost in costs.values()], padding=3, fontsize=8)
-        axes.set_title(result.title, loc="left", fontsize=9, fontweight="bold")
+        axes.set_title(textwrap.fill(result.title, 48), loc="left", fontsize=9, fontweight="bold")
         axes.tick_params(left=False, labelsize=8)
         axes.margins(x=0.15)
         axes.invert_yaxis()
