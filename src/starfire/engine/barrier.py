@@ -115,7 +115,8 @@ class Barrier:
         if not self._is_reached(self._given_up):
             raise Delayed
         lane, now = self._lane, asyncio.get_running_loop().time
-        # T-1 is published as a head, so it too must be above every known head.
+        # The barrier's time is odd, and the lane publishes the time just below it as its head. One is added so that
+        # this head, too, is later than every head that the lane knows.
         time, self._given_up = round_up_to_odd(lane.next_time() + 1), 0
         await lane.publish(time - 1, catalog_version)
         await lane.refresh()

@@ -142,7 +142,9 @@ class Batch:
             if number % _FETCHES_PER_TURN == 0:
                 await asyncio.sleep(0)
             if self._fetched_bytes > limit:
-                return  # The batch is full. `_latest` will defer or refuse any commit that needs an unread document.
+                # The batch has fetched all the bytes that it may. `_latest` defers or refuses any commit that needs a
+                # document which was left unread.
+                return
             if unread := [key for key in dict.fromkeys(keys[start : start + _KEYS_PER_FETCH]) if key not in stored]:
                 for document in await self._store.get_many(keyspace, unread):
                     stored[document.key] = document
@@ -181,7 +183,8 @@ class Batch:
         return documents
 
     async def run(self, database: Database, query: Query, pending: dict[bytes, Document], time: int) -> list[Document]:
-        # An unstored version affects the result only if it matches the query, or replaces a stored match.
+        # A write that is not stored yet affects the query's result only if its document matches the query, or replaces
+        # a stored document that matched.
         stored = self._stored[database.keyspace]
         staged = {key: put.document for (keyspace, key), put in self.puts.items() if keyspace == database.keyspace}
         unstored = {
@@ -351,7 +354,8 @@ class Batch:
             # is removed only when its log row is trimmed.
             if after is not before and (place < len(revisions) or not after.exists):
                 changes.append(Change(keyspace, collection, before, after))
-                size += len(before.body) + 2 * len(after.body)  # The record and its log row each hold the new body.
+                # The new body counts twice toward the commit's size, since the record and its log row each hold it.
+                size += len(before.body) + 2 * len(after.body)
             if size > limits.COMMIT_BYTES:
                 raise _too_large()
             if self._turn_work >= _WORK_PER_TURN:

@@ -18,7 +18,8 @@ def other_reads(snapshot: Snapshot, query: Query, rows: int) -> int:
     """Return what a query costs besides the `rows` that it returned: the rows that it skipped, and index entries."""
     if not (query.columns and _has_several_range_fields(query)):
         return snapshot.skipped
-    # Firestore reads an entry for every row, even where Starfire fetches the document by its name.
+    # Firestore bills an index entry for every row, so count at least that many, even where Starfire fetched the
+    # documents by name.
     entries = max(snapshot.reading.entries_scanned, rows + snapshot.skipped)
     return snapshot.skipped + -(-entries // _ENTRIES_FOR_A_READ)
 

@@ -170,7 +170,9 @@ class Catalog(msgspec.Struct, omit_defaults=True, dict=True):
             raise AlreadyExists(f"The database '{database_id}' already exists.")
         if len(self.container_databases) >= limits.DATABASES:
             raise ResourceExhausted(f"The server holds {limits.DATABASES:,} databases already. Delete some.")
-        self.last_keyspace += 1  # No keyspace is made. The counter only supplies a unique resource id (`rid`).
+        # A database of containers has no keyspace of its own. The keyspace counter only gives it a unique resource id
+        # (`rid`).
+        self.last_keyspace += 1
         rid = self.last_keyspace.to_bytes(4)
         self.container_databases[database_id] = ContainerDatabase(database_id, rid, time, properties)
 

@@ -232,7 +232,8 @@ class Committer:
         except Conflict:
             for commit in commits:
                 commit.races_lost += 1
-                # A commit that loses even under a claim probably shares its batch with one whose record is locked.
+                # A commit that keeps conflicting although it has claimed its documents probably shares its batch with
+                # another commit, whose record is locked. So it is retried in a batch of its own.
                 commit.goes_alone |= commit.claim is not None and commit.races_lost > 1
             await asyncio.sleep(random.uniform(0, _BACKOFF_SECONDS * commits[0].races_lost))
         except Exception as error:
@@ -325,7 +326,8 @@ class Committer:
         """Have the store write these records ahead, and keep the lane's head moving until it has."""
         lane = self._lane
         try:
-            await lane.heartbeat()  # This settles any earlier write whose outcome is unknown.
+            # Publish the lane's head first, which decides the fate of any earlier write whose outcome is unknown.
+            await lane.heartbeat()
         except OutcomeUnknown as error:
             raise Unavailable(str(error)) from error
         async with self._store.writing_ahead(lane.number, puts) as writing:

@@ -35,5 +35,6 @@ class Probation:
 
     @property
     def is_over(self) -> bool:
-        # A node that has just woken still has the count from before it stalled, but its next pulse is overdue.
+        # A node that has just woken from a stall still has its old count of punctual pulses, so also check that its
+        # next pulse is not overdue.
         return self._on_time >= self._needed and asyncio.get_running_loop().time() <= self._next_due

@@ -117,7 +117,7 @@ class _Following(membership.Membership):
 
     async def poll(self) -> None:
         await super().poll()
-        # A refresh leaves `refreshed_at` alone if the store has not changed, so set it here.
+        # Record the time of this poll, since a refresh leaves `refreshed_at` alone if the store has not changed.
         self._lane.refreshed_at = asyncio.get_running_loop().time()
 
     def _next_poll(self, now: float) -> float:

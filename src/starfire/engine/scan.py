@@ -195,7 +195,8 @@ class _Ghosts:
 
         Each call continues from the previous call's watermark, so a document may be reported more than once.
         """
-        # The log is read last, as it must show the write behind any marker that has gone.
+        # Read the wide items before the changelog. If a write removes an item's marker meanwhile, the changelog then
+        # shows that write.
         if self._wide is not None and self._wide.is_due:
             async for items in self._wide.read():
                 for order_key, item in await ordered(self._query, items):
@@ -255,7 +256,8 @@ async def matches(
         if ghosts is not None:
             await ghosts.find(add_ghost)
         if held is None:
-            # With one branch and no ghosts there is nothing to merge, so no body is decoded for its order key.
+            # If the query has one branch, and no document has changed since the read time, there is nothing to merge.
+            # The page is then passed on without decoding any body for its order key.
             page, scans[0].matches, passed = scans[0].matches, [], scans[0].edge
             yield page
             finished = passed is None

@@ -164,7 +164,9 @@ class Snapshot:
                     yield page
                 if left == 0:
                     return
-        self._indexer.check_served(self.database, plan)  # The last read may have found nothing, and so given no page.
+        # Check once more that the plan's indexes still exist. The last read may have come back empty because one was
+        # dropped.
+        self._indexer.check_served(self.database, plan)
 
     def _holds(self, query: Query) -> scan.Holds:
         return partial(self._indexer.fields.holds, self.database, query.scope.collection or "")

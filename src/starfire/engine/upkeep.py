@@ -45,4 +45,6 @@ class Upkeep:
                 catalog.dropped.pop(keyspace, None)
 
         await self._catalogs.update(forget)
-        await self._store.reclaim()  # Compacting now is cheapest, before new writes fill the files that it rewrites.
+        # Free the dropped keyspaces' disk space now, while compaction is cheapest: new writes will soon fill the files
+        # that it rewrites.
+        await self._store.reclaim()

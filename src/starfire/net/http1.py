@@ -145,7 +145,9 @@ class Http1Server:
         while True:
             try:
                 client, socket_address = await asyncio.get_running_loop().sock_accept(self._socket)
-            except OSError as error:  # For example, the process has too many open files.
+            except OSError as error:
+                # Accepting can fail for a while, for example when the process has too many open files, so wait and
+                # retry.
                 logger.warning("Cannot accept a connection: %s", error)
                 await asyncio.sleep(1)
             else:

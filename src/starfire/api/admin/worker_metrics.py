@@ -60,7 +60,8 @@ class WorkerMetrics:
                 each._replace(value=each.value + added.pop((each.name, tuple(each.labels.items())), 0))
                 for each in family.samples
             ]
-            for (name, labels), value in added.items():  # The first worker has seen none of these operations.
+            # What is left in `added` are series that only the other workers have, so append them.
+            for (name, labels), value in added.items():
                 if family.type == "histogram" and name.startswith(family.name):
                     family.add_sample(name, dict(labels), value)
         from prometheus_client.core import GaugeMetricFamily

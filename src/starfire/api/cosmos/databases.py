@@ -132,7 +132,8 @@ async def read_container(account: Account, call: GatewayCall) -> Reply:
         ranges = place.ranges.ranges
         usages = [await usage_of(account.engine, place.container, Region(each.low, each.high)) for each in ranges]
         size, count = sum(usage.bytes for usage in usages) // 1024, sum(usage.items for usage in usages)
-        headers["x-ms-resource-quota"] = "documentsSize=-1;documentsCount=-1;collectionSize=-1;"  # -1 means no limit.
+        # A quota of -1 means no limit.
+        headers["x-ms-resource-quota"] = "documentsSize=-1;documentsCount=-1;collectionSize=-1;"
         headers["x-ms-resource-usage"] = f"documentsSize={size};documentsCount={count};collectionSize={size};"
         headers["x-ms-documentdb-collection-index-transformation-progress"] = "0" if building else "100"
         if wants_statistics:

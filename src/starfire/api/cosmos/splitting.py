@@ -70,7 +70,7 @@ class Splitter:
             return
         if (point := await containers.split_point(engine, container, low, high)) is not None:
             await self._split(place, key_range, point)
-            for half in (low, point):  # Either half may still be too large.
+            for half in (low, point):  # Check both halves of the split range, since either may still be too large.
                 catalog = self._account.catalog
                 if (current := catalog.containers.get(container.name)) is not None and current.rid == container.rid:
                     place = self._account.place_of(current, catalog)

@@ -21,7 +21,7 @@ _PARENT_VERBS = {
     b"runAggregationQuery": "RunAggregationQuery",
     b"runQuery": "RunQuery",
 }
-_ROOT_SEGMENTS = 5  # projects/P/databases/D/documents
+_ROOT_SEGMENTS = 5  # A path begins with the five segments of projects/P/databases/D/documents.
 # Query parameters that every Google API accepts. These are ignored, as is any parameter that begins with "$".
 _SYSTEM_PARAMETERS = {"access_token", "alt", "fields", "key", "prettyPrint", "quotaUser"}
 _BOOLEAN_PARAMETERS = {
@@ -50,7 +50,7 @@ def bind(method: str, raw_path: bytes) -> Binding:
 
     `raw_path` is still percent-encoded, so an encoded colon is part of an id and never begins a verb like `:commit`.
     """
-    path = raw_path.split(b"/", 2)[-1]  # The first segment is the version.
+    path = raw_path.split(b"/", 2)[-1]  # Drop the path's first segment, which is the API's version, such as `v1`.
     resource, _, verb = path.rpartition(b":")
     if method == "POST" and verb in _PARENT_VERBS:
         return Binding(_PARENT_VERBS[verb], {"parent": "/".join(_segments(resource))})

@@ -22,7 +22,8 @@ from starfire.services.access.permits import Permit
 BATCH_WRITES = 10_000
 _ID_ALPHABET = string.ascii_letters + string.digits
 _ID_LENGTH = 20
-_RESULTS = pb.CommitResponse.WRITE_RESULTS_FIELD_NUMBER  # `BatchWriteResponse` uses the same field number.
+# `BatchWriteResponse` gives its write results the same field number as `CommitResponse`, so this serves both.
+_RESULTS = pb.CommitResponse.WRITE_RESULTS_FIELD_NUMBER
 _COMMIT_TIME = pb.CommitResponse.COMMIT_TIME_FIELD_NUMBER
 _STATUS = pb.BatchWriteResponse.STATUS_FIELD_NUMBER
 _NO_RESULT, _OK = splice.field(_RESULTS, b""), splice.field(_STATUS, b"")

@@ -43,7 +43,7 @@ def take_forwarded(services: Sequence[Service], links: Links, access: AccessCont
     writing = Writing(links.engine, Consistency(links.engine))
 
     async def commit_batch(message: bytes, call: Call) -> bytes:
-        # The reader has counted the stream and its messages against the user's limits.
+        # The user's rate limits are not applied here, since the reader that forwarded this batch has applied them.
         return await writing.commit(message, call, await access.permit(call.header("authorization")))
 
     links.handlers[_STREAMED_BATCH] = commit_batch
@@ -59,7 +59,8 @@ def forwarding(service: Service, engine: ReaderEngine, links: Links, access: Acc
         if not isinstance(method, Bidirectional):
             methods[name] = type(method)(_handler(name, method, engine, links))
     if "Write" in methods:
-        status_of = partial(error_status, service)  # The writer's refusals arrive as RpcErrors.
+        # A forwarded write that the writer refuses raises an RpcError, whose status must reach the client.
+        status_of = partial(error_status, service)
         methods["Write"] = Gate(access, status_of).stream(partial(_ForwardedWrites, links, status_of))
     return replace(service, methods=methods)
 

@@ -249,7 +249,8 @@ def build_query(
     if offset < 0 or (limit is not None and limit < 0):
         raise InvalidArgument("A query's offset and limit must not be negative.")
     where = where or And(())
-    # Nothing can be ordered after the name. So if the name is ordered, a filter requires the fields instead.
+    # The document name must be the last sort field. If the query already sorts by it, the required fields cannot be
+    # appended to the order, so a filter requires them instead.
     filtered = set(required) if any(order.field == NAME for order in orders) else set()
     complete = _complete_order(where, orders, () if filtered else required)
     filtered.difference_update(order.field for order in complete)

@@ -56,7 +56,8 @@ class Rules:
                 resource = PartialMap({"data": constraints.known_fields(terms, evaluation.project, Guess.NOTHING)})
                 evaluation.begin("list", None, path, resource)
                 denial = self._judge(evaluation, segments)
-                # A guess can only replace a failure. A rule that is simply false stays false.
+                # Guessing the types of a filter's numbers is tried only if a rule failed with an error. A rule that was
+                # simply false stays false.
                 if denial and guess is not Guess.NOTHING and any(refusal.cause for refusal in denial.refusals):
                     resource = PartialMap({"data": constraints.known_fields(terms, evaluation.project, guess)})
                     if self._is_allowed_on(guess, evaluation, resource, segments):
@@ -73,7 +74,8 @@ class Rules:
         traced, debugged = len(evaluation.trace), len(evaluation.debug)
         evaluation.retry(resource, guess)
         denial = self._judge(evaluation, segments)
-        del evaluation.trace[traced:], evaluation.debug[debugged:]  # The first attempt has reported this operation.
+        # Discard the retry's trace and debug output, since the first attempt has already recorded this operation.
+        del evaluation.trace[traced:], evaluation.debug[debugged:]
         return denial is None
 
     @with_enough_stack

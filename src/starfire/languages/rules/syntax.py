@@ -16,7 +16,7 @@ class ExpressionKind(Enum):
     MEMBER = auto()  # The expression's `value` is the field's name.
     CALL = auto()  # The expression's `value` is the function's name.
     METHOD = auto()  # The expression's `value` is the method's name. The first operand is the receiver.
-    OPERATOR = auto()  # The expression's `value` is the operation's name in the library.
+    OPERATOR = auto()  # The expression's `value` is the name under which `rules.library` defines the operator.
     LOGICAL = auto()  # The expression's `value` is the operand that short-circuits: True for `||`, False for `&&`.
     CONDITIONAL = auto()
 

@@ -40,7 +40,8 @@ class Grouping(NamedTuple):
 
 def property_column(name: str) -> Column:
     def column(_: Frame, items: list[Json]) -> list[Json]:
-        with contextlib.suppress(KeyError, TypeError):  # Usually every item is an object that has the property.
+        # Try the quick way first, which works if every item is an object that has the property.
+        with contextlib.suppress(KeyError, TypeError):
             return list(map(itemgetter(name), items))
         return [item.get(name, UNDEFINED) if type(item) is dict else UNDEFINED for item in items]
 

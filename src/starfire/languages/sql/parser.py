@@ -93,7 +93,7 @@ def _unquote(token: Token) -> str:
     body = _QUOTE_OR_ESCAPE.sub(_as_json, token[1:-1])
     try:
         text: str = json.loads(f'"{body}"', strict=False)
-        text.encode()  # This raises if the text has half of a surrogate pair.
+        text.encode()  # Encoding raises if the literal has half of a surrogate pair, which is not valid text.
     except ValueError:
         raise QueryError(f"Syntax error, invalid string literal {excerpt(token)}.", _span(token)) from None
     return text

@@ -94,7 +94,8 @@ class Query:
             raise QueryError("A resume filter must have one value for each expression of ORDER BY.")
         if not self.hashes_containers and any(type(key) in CONTAINERS for key in keys):
             raise QueryError("This query cannot resume at an array or an object. Run it again from its start.")
-        # In the ordinary order, a `_rid` does not say which ties came before, so they are all kept.
+        # Only a merged query orders ties by `_rid`. In any other, the resume point's `_rid` does not say which ties
+        # were already returned, so it is ignored and all of them are kept.
         keys = keys if self._block.merged else keys[:columns]
         query = copy.copy(self)
         query._resume = Seek(tuple(keys), point.exclude and len(keys) >= columns + bool(point.rid))

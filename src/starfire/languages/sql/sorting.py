@@ -210,7 +210,8 @@ def _positions(scan: Scan, block: Block, source: ItemSource, cutoff: Cutoff) -> 
             for position, row in scan.matches_in(block, part):
                 if position in beaten:
                     continue
-                # An SDK changes WHERE between the pages of a merged query, so the next page may have another source.
+                # A merged query identifies a row by its item's id rather than by its position in the scan. An SDK
+                # changes WHERE between pages, so the next page may scan another index.
                 item = order_key(member(scan.frame[ITEM], "id")) if block.merged else escape(position)
                 yield item + row.to_bytes(3)
 

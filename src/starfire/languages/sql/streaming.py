@@ -76,7 +76,9 @@ class RowsAhead:
                 break
             try:
                 row = next(rest, None)
-            except StarfireError:  # The page that reaches the failing row will report the error.
+            except StarfireError:
+                # A row that fails while reading ahead is not this page's error. The page that reaches the row reports
+                # it.
                 break
         return ahead
 

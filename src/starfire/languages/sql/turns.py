@@ -125,7 +125,8 @@ def wait(awaitable: Awaitable[T]) -> T:
         try:
             failure = None
             _switch_to_loop(awaited)
-        except BaseException as error:  # The task was cancelled, or the future that it waited for failed.
+        except BaseException as error:
+            # The task was cancelled, or the future that it waited for failed. Pass that error on to the waiting code.
             failure = error
 
 

@@ -11,7 +11,7 @@ _BLOCK = struct.Struct("<QQ")
 _BLOCK_WORK = 4
 _MANTISSA_BITS = 53
 
-# Each seed is written with its high half first.
+# Each seed is a 128-bit number, written with its high 64 bits before the underscore.
 _ROOT = 0x8846E00284C4CF1F_BFC2359EAFC0E2B7
 _NULL = 0x156C918BF564EE48_1380F68BB3B0CFE4
 _FALSE = 0xE9FC8A4C531CD0DD_C1BE517FE893B40C

@@ -139,7 +139,8 @@ class GuardedSubscriber(Subscriber):
         rows = size = 0
         for target, delta in news:
             if isinstance(target, _Watch) and target.guarded in self._row_checks:
-                return False  # The change may forbid any row, including those that were sent before.
+                # A document that the rules look up has changed. That may forbid any row, including those already sent.
+                return False
             if target not in self._row_checks:
                 continue
             rows, size = rows + len(delta.entered), size + delta.size
@@ -163,7 +164,8 @@ class GuardedSubscriber(Subscriber):
             verdict = check(self._judge.request(self._database.root, documents))
             if verdict.uses_time:
                 self._timed.add(target)
-            # The new verdict may depend on a document that only another target watches.
+            # The new verdict may depend on a document that this target does not watch yet. It cannot be trusted then,
+            # since a change to that document could go unnoticed.
             unwatched = verdict.looked_up.difference(*(watch.keys for watch in self._watches.get(target, ())))
             return verdict.allowed and not unwatched
         return False
@@ -263,7 +265,9 @@ class GuardedSubscriber(Subscriber):
             if place := self._presentation.locate(key) if self._presentation else (database, key):
                 by_source[place[0]].add(place[1])
         wanted = {(source, documents_query(keys)): keys for source, keys in by_source.items()}
-        if rows and target.query.offset:  # The target's own deltas leave out the rows that it skips.
+        # The rules must also allow the rows that an offset skips. The target's own deltas leave those out, so watch
+        # them with a second query.
+        if rows and target.query.offset:
             wanted.setdefault((target.source or database, with_skipped_rows(target.query)), set())
         is_timed = verdict.uses_time or (rows is not None and rows.uses_time)
         watched = {(watch.source, watch.query) for watch in self._watches.get(target, ())}
@@ -278,7 +282,8 @@ class GuardedSubscriber(Subscriber):
                     self._watches.setdefault(target, []).append(watch)
                 if rows:
                     self._row_checks[target] = None
-                # The hub has delivered changes after `time`, which this verdict does not cover.
+                # The rules were checked as of `time`. If the hub has delivered later changes, the target must catch up
+                # and be checked again.
                 if self._hub.time > time:
                     self.fall_behind([target])
         if wanted:

@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 _MASK = "[secret]"
 _SHAPES = re.compile(
-    r"(?<=://)[^\s/@:]*:\S+(?=@)"  # a URL's user and password
-    r"|\beyJ[\w-]+\.[\w-]+\.[\w-]*"  # a JWT
-    r"|(?<=sig=)\S+|(?<=sig%3D)\S+"  # a Cosmos DB signature or resource token
+    r"(?<=://)[^\s/@:]*:\S+(?=@)"  # Matches a URL's user and password.
+    r"|\beyJ[\w-]+\.[\w-]+\.[\w-]*"  # Matches a JWT.
+    r"|(?<=sig=)\S+|(?<=sig%3D)\S+"  # Matches a Cosmos DB signature or resource token.
 )
 _URL_SECRETS = re.compile(r"://[^:@]*:(.+)@|(?:password=|token:)([^&,;]+)", re.IGNORECASE)
 _hidden: set[str] = set()

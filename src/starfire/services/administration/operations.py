@@ -177,7 +177,8 @@ class OperationRunner:
     async def _settled(self, record: OperationRecord) -> OperationRecord:
         if record.ended:
             return record
-        await self._engine.catalogs.load()  # An older catalog would lack the index that the record is about.
+        # Reload the catalog, since an older one may lack the index that this operation builds.
+        await self._engine.catalogs.load()
         has_ended, error = self._has_ended(record)
         if not has_ended:
             return record

@@ -155,6 +155,8 @@ class Archiver:
     async def status(self) -> ArchiveStatus:
         checkpoint = await checkpoints.load(self._engine)
         through = self._started_at if checkpoint is None else checkpoint.through
-        if self._bases.is_lacking and self._engine.lane.leads:  # The log is of no use without a base backup.
+        # The archived log cannot be restored without a base backup, so while one is lacking it does not count as
+        # progress.
+        if self._bases.is_lacking and self._engine.lane.leads:
             through = min(through, self._segments.broken_at or self._started_at)
         return ArchiveStatus(max(0, self._engine.lane.clock() - through) / 1e6, next(iter(self._errors.values()), None))

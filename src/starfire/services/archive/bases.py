@@ -75,7 +75,9 @@ class BaseWriter:
                 if len(waiting) >= layout.PART_BYTES:
                     await write_part()
             await write_part()
-            await catch_up()  # This raises if another copy of the store has written to the archive meanwhile.
+            # Archive the log before completing the base backup. That raises if another copy of the store has written to
+            # the archive meanwhile.
+            await catch_up()
         except StarfireError:
             with contextlib.suppress(StarfireError):
                 await asyncio.to_thread(archive.location.delete, base.parts)

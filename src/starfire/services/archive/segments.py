@@ -94,7 +94,8 @@ class SegmentWriter:
             if not await self._is_own(checkpoint, segment):
                 raise _diverged(checkpoint)
             checkpoint = _after(checkpoint, segment)
-        # The archive is ahead of this store, and the segments that could show why have expired.
+        # If the archive is still ahead of this store's checkpoint, the segments between them have expired. Nothing can
+        # then prove that both hold the same history.
         if head is not None and head.next_segment > checkpoint.next_segment:
             raise _diverged(checkpoint)
         await checkpoints.save(self._engine, replace(checkpoint, is_claimed=True))
@@ -143,7 +144,8 @@ class SegmentWriter:
                     continue
                 is_contested = await self._next_in_archive(checkpoint) is not None
             if is_contested:
-                # The next call of `check` finds out whether that server shares this store, or runs a copy of it.
+                # Another server has written a segment. The next call of `check` finds out whether that server shares
+                # this store, or runs on a copy of it.
                 raise Unavailable("Another server has written to the archive.")
             head = ArchiveHead(checkpoint.next_segment, checkpoint.through)
             await asyncio.to_thread(self._archive.write, HEAD, head, replace=True)

@@ -24,7 +24,8 @@ async def delete_partition(
     while True:
         deleted += await _delete_older(engine, container, key, started, program)
         former, container = container.former, engine.catalogs.current.container(container.name)
-        if container.former == former:  # Stop, unless a repartition began or ended during this pass.
+        # One pass deletes everything, unless a repartition began or ended during it and may have moved items past it.
+        if container.former == former:
             return deleted
 
 

@@ -145,7 +145,7 @@ def _described(
 ) -> Iterator[ItemChange]:
     before, after, time = change.before, change.after, change.after.version
     if before.exists and before.create_time != after.create_time:
-        # The item was deleted, and perhaps created again in the same commit.
+        # A changed creation time means that the item was deleted, and perhaps created again in the same commit.
         yield ItemChange("delete", time, None, before, container.has_expired(before, time))
     if after.exists and after.create_time == time:
         yield ItemChange("create", time, after, None)

@@ -101,8 +101,8 @@ class ItemReader:
                         before.setdefault(change.after.key, change.before)
                         after[change.after.key] = change.after
                         count, size = count + 1, size + len(change.before.body) + len(change.after.body)
-                    # Give up during a repartition too, since what a query shows then depends on more than items'
-                    # versions.
+                    # Rerun the query instead of applying the changes if there are too many. Do so during a repartition
+                    # too, since what a query shows then depends on more than items' versions.
                     if count > _CHANGES_APPLIED or size > _CHANGED_BYTES_APPLIED or table.only_access is not None:
                         return None
         except HistoryTrimmed:

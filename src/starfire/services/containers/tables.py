@@ -132,7 +132,7 @@ class ContainerTable(Table):
     def _holding(self, key: PartitionValue) -> list[Scope]:
         try:
             return scopes_holding(self._container, key)
-        except InvalidArgument:  # No item can have an invalid partition key.
+        except InvalidArgument:  # No item can have an invalid partition key, so a query for one has nothing to read.
             return []
 
     def _named_keys(self, query: sql.Query) -> list[bytes] | None:

@@ -83,9 +83,9 @@ class EventReader:
                 [moved] = await self._engine.store.get_many(database.keyspace, [destination], after.version)
                 after = moved if moved.exists else Document.absent(after.key, after.version)
             if before.exists and after.exists and before.fields["_etag"] == after.fields["_etag"]:
-                return None  # Only the item's partition key has changed.
+                return None  # A repartition moved the item without changing it, which is no event.
         elif (before.create_time, before.body) == (after.create_time, after.body):
-            return None  # Only the document's update time has changed, as a restore can do.
+            return None  # Only the document's update time has changed, as after a restore, which is no event.
         return Event(database.name, before, after)
 
 

@@ -130,8 +130,8 @@ class WorkerPool:
                 tether.setblocking(False)
                 self._children[worker] = child, tether
                 with contextlib.suppress(ConnectionError):
-                    # The first write to the socket either holds all the orders or fills the buffer, so the byte that
-                    # announces a commit cannot end up among them.
+                    # This socket also carries the byte that announces a commit. That byte cannot land in the middle of
+                    # the worker's orders, because the first write either sends them all or fills the buffer.
                     await loop.sock_sendall(tether, pickle.dumps(orders))
                     while await loop.sock_recv(tether, 1):
                         note_start(True)

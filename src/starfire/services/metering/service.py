@@ -161,7 +161,7 @@ class Metering:
             await self._deliver_all()
             _, missing = await self._ask_all(_Question("usage"))
         elif self._readers is not None:
-            # A node's own usage is always up to date, however many workers it has.
+            # Even an inexact report includes all of this node's own usage, so ask its other workers for theirs.
             _, missing = await self._readers.ask(_Question("usage"), own_node_only=True)
         report = usage.report(await self.totals.read(), prices or self.settings.prices, self.meter.clock(), includes)
         if self.budget is not None:

@@ -88,7 +88,8 @@ async def difference(view: View, old: Snapshot, new: Snapshot, discreet: bool = 
             if len(sent) > _REMEMBERED_KEYS:
                 sent.clear()
             sent.update(touched)
-            # A document of the old result is always touched by its first change, so it is found in the same page.
+            # Find the documents that the client had in its old result. Such a document's first change shows its old
+            # version, so this page of the changelog is enough to tell.
             earlier = (change.before for change in changes if change.before.version <= old.time)
             had = {document.key for document in earlier if query.match(document)} if discreet else None
             # Read each document at the new time. Its version in this page of the log may be outdated by a later page,

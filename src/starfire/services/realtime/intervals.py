@@ -82,7 +82,9 @@ class IntervalTree(Generic[T]):
             if len(child.children) > _MOST_CHILDREN:
                 self.children[at : at + 1] = child._halves()
             elif interval.low > child.low and interval.high <= self.reaches[at]:
-                return  # The interval lies within what this node already records.
+                # The new interval changes neither the child's lowest start nor its highest end, so this node's summary
+                # still holds.
+                return
         self._summarise()
 
     def _halves(self) -> list["IntervalTree[T]"]:

@@ -124,7 +124,7 @@ def time_of(folder: Path) -> int:
 async def has_changed(engine: Engine, since: int) -> bool:
     """True if any document may have changed after the time `since`, so that a new export could differ."""
     now, catalog = await engine.lane.strong_time(), engine.catalogs.current
-    if catalog.time > since:  # A database may have been cleared, which leaves nothing in the changelog.
+    if catalog.time > since:  # A catalog change counts too, since clearing a database leaves nothing in the changelog.
         return True
     try:
         for database in catalog.databases.values():

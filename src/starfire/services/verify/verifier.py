@@ -132,7 +132,8 @@ class Verifier:
             return
         try:
             tally = await partitions.confirm(self._engine, database, container, suspect.partition)
-        except ValueError:  # The partition has a record that cannot be decoded, which has been reported.
+        except ValueError:
+            # The partition has a record that cannot be decoded. The check of records has already reported that.
             return
         if tally is None or not (await self._catalog()).holds(database):
             return

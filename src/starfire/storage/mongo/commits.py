@@ -116,7 +116,9 @@ class Commits:
                 await self._lanes.check_accepts(head)
                 raise
             except _Transient as error:
-                if ahead:  # What was written ahead is lost, and writing it here would keep the lane's head still.
+                # The records that were written ahead are lost with the transaction. Writing them here would hold up
+                # other nodes, so have the engine start again.
+                if ahead:
                     await self._lanes.check_accepts(head)
                     raise Conflict from error
                 if time.monotonic() > deadline:

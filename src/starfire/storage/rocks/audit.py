@@ -26,7 +26,8 @@ async def indexed_records(files: RocksFiles, keyspace: int, low: bytes, high: by
     while rows := files.page(start, records + high, _ROWS_PER_TURN):
         start = rows[-1][0] + b"\x00"
         for stored_key, _ in rows:
-            # Read the record again, so that it and its list of index entries are from the same moment.
+            # Read each record again, since it may have changed after the page was read, and must be compared with its
+            # current list of index entries.
             key = stored_key[len(records) :]
             if (record := files.get(stored_key)) is None:
                 continue

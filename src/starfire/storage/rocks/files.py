@@ -124,7 +124,7 @@ class RocksFiles:
         self._adopt(self._opened.enter_context(opening.open_view(folder, self._options, with_logs=True)))
         if self._db.get(JOURNAL_SEAL) is None:
             return
-        # A large commit is half applied. It is finished in a temporary place, as the disk has no room for the rest.
+        # A large commit is half applied. Finish it in a temporary folder, since the disk has no room for the rest.
         self._close_database()
         try:
             self._adopt(self._opened.enter_context(opening.writable_view(folder, self._options)))
@@ -283,7 +283,9 @@ class RocksFiles:
             await self._sync()
             await self._apply(journal.removal(steps))
         except asyncio.CancelledError:
-            self.failure = "A commit was interrupted."  # Reopening RocksDB finishes or discards the commit.
+            # Mark the store as failed, so that RocksDB is reopened. Reopening finishes or discards the interrupted
+            # commit.
+            self.failure = "A commit was interrupted."
             raise
         self._frozen, self._get = None, self._db.get
         on_shown()

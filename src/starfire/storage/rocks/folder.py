@@ -83,7 +83,8 @@ class DataFolder:
         self._close_synced()
         if self._synced.exists() and self._synced.stat().st_size == _SYNCED.size:
             self._synced_file = os.open(self._synced, os.O_WRONLY)
-            os.pwrite(self._synced_file, _packed(number), 0)  # Writing in place needs no room on the disk.
+            # Overwrite the file in place, which works even when the disk is full.
+            os.pwrite(self._synced_file, _packed(number), 0)
             os.fsync(self._synced_file)
         else:
             _replace(self._synced, _packed(number))

@@ -66,7 +66,8 @@ def recover(db: Rdict, write: Callable[[WriteBatch], None]) -> None:
             write(batch_of(decode(db.get(JOURNAL + number.to_bytes(4)) or b"")))
         db.flush_wal(True)
     options, high = ReadOptions(), successor(JOURNAL)
-    options.set_iterate_upper_bound(high)  # rocksdict does not keep the bound alive, so it needs a variable.
+    # Keep the upper bound in a variable, since rocksdict holds no reference that would stop Python from freeing it.
+    options.set_iterate_upper_bound(high)
     if left := cast(list[bytes], list(db.keys(from_key=JOURNAL, read_opt=options))):
         write(batch_of(dict.fromkeys([JOURNAL_SEAL, *left])))
         db.flush_wal(True)

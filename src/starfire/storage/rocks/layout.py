@@ -45,7 +45,7 @@ BY_NAME, BY_NAME_IN_GROUP = layout_of(Index()).name, layout_of(Index(group=True)
 
 _LOG_KEY = struct.Struct(">cQI")
 _STAMP = struct.Struct(">QQ")
-# The bytes with which RocksDB encodes the write of the STAMP key in a batch, up to the value.
+# In RocksDB's encoding of a write batch, these bytes come just before the value of the STAMP key.
 _STAMP_IN_BATCH = b"\x01%c%b%c" % (len(STAMP), STAMP, _STAMP.size)
 encode_stamp = _STAMP.pack
 encode = msgpack.Encoder().encode

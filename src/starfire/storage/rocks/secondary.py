@@ -49,7 +49,9 @@ class _SecondaryFiles(files.RocksFiles):
         self._path = DataFolder(folder).rocksdb
         self._options = files.options_for(cache_bytes)
         self._options.set_max_log_file_size(0)
-        self._options.set_max_file_opening_threads(1)  # Otherwise each catch-up starts fifteen threads.
+        # By default, RocksDB would start fifteen threads each time that this process catches up with the owner's
+        # writes.
+        self._options.set_max_file_opening_threads(1)
         self._current = str(self._path / "CURRENT")
         self.reopen()
 
@@ -117,7 +119,8 @@ class SecondaryStore(RocksStore):
                 try:
                     if (state == self._state and self._is_whole) or self._catch_up(state):
                         return
-                except Exception as error:  # The owner may have just removed a file.
+                except Exception as error:
+                    # Catching up can fail if the folder's owner has just removed a file, so retry.
                     failure = opening.described(error)
                 self._tears += 1
             await asyncio.sleep(_RETRY_SECONDS)
@@ -127,7 +130,9 @@ class SecondaryStore(RocksStore):
         self._is_whole = False
         self._cache.forget()
         if state.reopenings != self._state.reopenings:
-            self._files.reopen()  # The owner may have dropped a failed write that this process has replayed.
+            # The folder's owner has reopened RocksDB, which may have dropped a failed write that this process has
+            # already replayed. Reopen too, to forget that write.
+            self._files.reopen()
             self._state = self._state._replace(reopenings=state.reopenings)
         if self._files.catch_up():
             self._floor, self._latest_log_time = self._number(layout.FLOOR), self._number(layout.GREATEST_TIME)

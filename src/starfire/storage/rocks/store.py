@@ -319,7 +319,8 @@ class RocksStore(Store):
         prefix = layout.keyspace_prefix(keyspace)
         start, end, size = prefix, successor(prefix), 0
         # Estimate the space to free. A small keyspace is measured, and a large one is assumed to fill its table files.
-        with contextlib.suppress(DataLoss):  # A damaged keyspace can still be removed.
+        # Ignore damage while measuring, since a damaged keyspace can still be removed.
+        with contextlib.suppress(DataLoss):
             while size < space.LEAST_BYTES and (rows := self._files.page(start, end, _STEPS_PER_TURN)):
                 size += sum(len(key) + len(value) for key, value in rows)
                 start = rows[-1][0] + b"\x00"

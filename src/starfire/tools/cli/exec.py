@@ -117,9 +117,12 @@ def exec_(
     if destination is not None:
         read_listing(destination)  # Find a destination that cannot be used before there is any data to lose.
         if import_folder and not import_folder.exists() and import_folder.resolve() == destination.resolve():
-            import_folder = None  # The first run makes the folder.
+            # The folder to import is also the one to export to, and does not exist yet. Start empty: this first run
+            # creates it.
+            import_folder = None
     elif data is None and re.search(rf"emulators:(start|exec)\b.*\s{_EXPORT_FLAG}", " ".join(command)):
-        # This is no error, since the user may want to keep only the other emulators' data, such as Auth's accounts.
+        # Warn instead of failing, since the user may want to keep only the other emulators' data, such as Auth's
+        # accounts.
         print(
             f"Warning: The Firestore data will be lost at the end, because the Firebase CLI's {_EXPORT_FLAG} leaves "
             f"it out here. To keep it, run `starfire firebase ...`, or give `starfire exec` its own {_EXPORT_FLAG}.",

@@ -170,7 +170,9 @@ async def _run(command: list[str], folder: Path, settings_for: Callable[[dict[st
             return status or failure
     finally:
         listener.close()
-        await cli  # If the server could not start, the stand-in has ended by now, which makes the CLI stop.
+        # Wait for the Firebase CLI to exit. If the server could not start, the stand-in for `java` has ended by now,
+        # which makes the CLI stop.
+        await cli
 
 
 async def _confirm_export(engine: "Engine", project: str, folder: Path, began: int) -> int:

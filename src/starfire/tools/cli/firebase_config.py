@@ -126,7 +126,9 @@ class FirebaseProject:
         targets = self._aliases.targets.get(self._id, _Targets()).firestore
         for entry in entries:
             if entry.target and not targets.get(entry.target):
-                if len(entries) == 1:  # The only entry's rules cover every database, so its target does not matter.
+                # If firebase.json has only one entry, its rules cover every database, so its deploy target need not be
+                # defined.
+                if len(entries) == 1:
                     return {entry.database: entry}
                 raise CommandError(
                     f".firebaserc gives the target {entry.target} no database in the project {self._id}."

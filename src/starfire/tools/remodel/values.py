@@ -99,7 +99,8 @@ def _natural(kind: Kind, value: Any, native: bool) -> Value:
         return _number(value)
     if kind == "json":
         parsed = json.loads(value, parse_int=_int64, parse_constant=_int64)
-        json.dumps(parsed, ensure_ascii=False, allow_nan=False).encode()  # Raises if the JSON holds a lone surrogate.
+        # Encoding raises if the JSON holds a lone surrogate, which is not valid text.
+        json.dumps(parsed, ensure_ascii=False, allow_nan=False).encode()
         check_document("", {"value": parsed})
         return parsed
     if kind in ("timestamp", "instant") and (match := _TIME.fullmatch(value)):

@@ -74,7 +74,8 @@ class Function:
                     if type(argument) is str and len(argument) > _SHORT_TEXT:
                         spend(len(argument) // _CHARACTERS_PER_UNIT)
                 result = compute(*context, *arguments)
-            except (ArithmeticError, ValueError):  # The arguments are outside the function's domain.
+            except (ArithmeticError, ValueError):
+                # A SQL function gives undefined for arguments outside its domain, such as the square root of -1.
                 return UNDEFINED
             if type(result) is float:
                 return number(result)

@@ -77,7 +77,8 @@ def _renew(catalog: Catalog, time: int) -> None:
     # The new version must exceed both the placeholder catalog's version and any version that this catalog mentions.
     catalog.version += 2
     catalog.dropped = {}
-    catalog.sections.pop(LINK_KEY_SECTION, None)  # An archive's amendments can bring the key.
+    # Drop the old cluster's key for calls between nodes, which an archive's catalog amendments may contain.
+    catalog.sections.pop(LINK_KEY_SECTION, None)
     catalog.databases = {name: replace(each, created=time) for name, each in catalog.databases.items()}
     catalog.container_databases = {
         name: replace(each, created=time) for name, each in catalog.container_databases.items()

@@ -79,8 +79,8 @@ async def _moment(engine: Engine) -> tuple[Catalog, int]:
     await engine.catalogs.load()
     for _ in range(_ATTEMPTS):
         catalog = engine.catalogs.current
-        # A catalog takes effect before the heads reach its time. Paired with an earlier time, it would make a restore
-        # to the moment before a clear show the clear.
+        # A node adopts a new catalog before the lanes' heads reach that catalog's time, so wait for them. A backup that
+        # paired the catalog with an earlier time could show a database as cleared before it was.
         await engine.lane.until(partial(has_reached, catalog.time))
         time = await engine.lane.strong_time()
         await engine.catalogs.load()
