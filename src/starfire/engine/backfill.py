@@ -110,7 +110,7 @@ class Backfill:
         deadline = now() + TURN_SECONDS
         return lambda: now() > deadline or not self._lane.leads
 
-    # Backfilling changed index definitions.
+    # The methods below backfill changed index definitions.
 
     async def _take_turn(self, database_id: str, collection: str) -> None:
         state = self._catalogs.current.index_state(database_id, collection)
@@ -162,7 +162,7 @@ class Backfill:
                 start = await self._reindex_page(database, collection, start)
         return None
 
-    # Indexing newly demanded fields, and converting a keyspace between all-fields and on-demand indexing.
+    # The methods below index newly demanded fields, and convert a keyspace between all-fields and on-demand indexing.
 
     async def _build_fields(self, database: Database, collection: str) -> None:
         """Continue the collection's oldest backfill of a demanded field, for one time slice.
@@ -220,7 +220,7 @@ class Backfill:
             if start >= end or is_over():
                 return start
 
-    # Reindexing one page of documents.
+    # The methods below reindex one page of documents.
 
     async def _reindex_page(self, database: Database, collection: str | None, start: bytes) -> bytes | None:
         """Reindex one page, and return the key at which the next starts, or None at the end.

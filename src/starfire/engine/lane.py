@@ -156,7 +156,7 @@ class Lane:
         await self.join(self._address)
         raise Conflict
 
-    # Writing heads. Only the committer's task writes them, one at a time.
+    # The methods below write this lane's head. Only the committer's task calls them, one at a time.
 
     def request_head(self) -> None:
         """Ask the committer to write a new head, which publishes this node's claims, log pin and catalog version."""
@@ -229,7 +229,7 @@ class Lane:
         for observer in self.on_commit:
             observer(time, changes)
 
-    # Reading the lanes' heads.
+    # The methods below read the lanes' heads.
 
     async def refresh(self) -> None:
         """Read every lane's head, to learn of every commit acknowledged on any node before this call.
@@ -272,7 +272,7 @@ class Lane:
             if not waiter.done() and is_ready():
                 waiter.set_result(None)
 
-    # Waiting for the lanes' heads to advance.
+    # The methods below wait for the lanes' heads to advance.
 
     async def watch(self, is_ready: Callable[[], bool]) -> None:
         """Wait until `is_ready` is true, checking it whenever the lanes' heads are read or written.

@@ -88,7 +88,7 @@ class Membership:
         if lane.is_awaited or (lane.watermark < lane.greatest and self.has_listeners()):
             return now if self._hinted else lane.refreshed_at + AWAITED_POLL_SECONDS
         if lane.is_writing:
-            # Poll rarely, because this node cannot advance its head to match a peer's while it is writing a batch.
+            # While this node is writing a batch it cannot advance its head to match a peer's, so poll only rarely.
             return lane.refreshed_at + PULSE_SECONDS
         if self._hinted and now - self._committed_at > ACTIVE_POLL_SECONDS:
             return now

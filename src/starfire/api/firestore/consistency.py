@@ -61,8 +61,8 @@ class Consistency:
             engine.concurrency is Concurrency.PESSIMISTIC if is_default else asked == pb.TransactionOptions.PESSIMISTIC
         )
         opened = await engine.database(database)
-        # A retried transaction replaces its earlier attempt. Do not `await` between the limit check and `begin`, or
-        # another transaction could begin in between.
+        # A retry replaces its earlier attempt, so roll that back first. Do not `await` between checking the limit on
+        # open transactions and `begin`, or another transaction could begin in between.
         engine.transactions.rollback(retry_of, permit.transaction_owner)
         permit.check_transaction()
         return engine.transactions.begin(

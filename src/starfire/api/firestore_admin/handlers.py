@@ -51,7 +51,7 @@ class AdminHandlers:
     def _catalog(self) -> Catalog:
         return self._engine.catalogs.current
 
-    # Databases.
+    # The methods below manage databases.
 
     async def create_database(self, request: pb.CreateDatabaseRequest) -> pb.Operation:
         asked, project = request.database, resource_names.project(request.parent)
@@ -109,7 +109,7 @@ class AdminHandlers:
     def _now(self) -> int:
         return max(self._engine.lane.clock(), self._engine.lane.greatest)
 
-    # Indexes and fields.
+    # The methods below manage indexes and field overrides.
 
     def _state(self, group: GroupName) -> IndexState:
         return self._catalog.index_state(group.database_id, group.collection)
@@ -186,7 +186,7 @@ class AdminHandlers:
         )
         return self._render.operation(await self.operations.follow(group.database, OperationKind.FIELD, change))
 
-    # Documents in bulk.
+    # The methods below work on documents in bulk, as long-running operations.
 
     async def _existing(self, name: str) -> Database:
         databases.describe(self._catalog, names.database(name))
@@ -221,7 +221,7 @@ class AdminHandlers:
         job = bulk.bulk_delete(self._engine, await self._existing(request.name), work)
         return self._render.operation(await self.operations.start(request.name, OperationKind.BULK_DELETE, work, job))
 
-    # Operations.
+    # The methods below follow and manage long-running operations.
 
     async def get_operation(self, request: pb.GetOperationRequest) -> pb.Operation:
         return self._render.operation(await self.operations.get(*resource_names.operation(request.name)))

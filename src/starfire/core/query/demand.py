@@ -53,7 +53,8 @@ def _shortened(path: FieldPath) -> FieldPath:
 
 def _outermost(paths: Iterable[FieldPath]) -> Paths:
     kept: list[FieldPath] = []
-    for path in sorted(paths):  # A path sorts just before those beneath it.
+    # A field path sorts just before the paths nested in it, so only the last path kept can cover the next one.
+    for path in sorted(paths):
         if not covers(kept[-1:], path):
             kept.append(path)
     return tuple(kept)
@@ -163,7 +164,8 @@ class FieldIndexes(msgspec.Struct, frozen=True, omit_defaults=True):
         if collection not in self.demands and len(self.demands) >= COLLECTIONS_PER_KEYSPACE:
             return self.converted(on_demand=False, version=version)
         demand = self.demand(collection).adding(wanted, version)
-        if self.stage in (Stage.ALL, Stage.RETIRING):  # Every field is still indexed, so no backfill is needed.
+        # In these stages every field is still indexed, so newly demanded fields are ready without a backfill.
+        if self.stage in (Stage.ALL, Stage.RETIRING):
             demand = Demand(demand.paths, demand.paths)
         return self.with_demand(collection, demand)
 

@@ -108,7 +108,7 @@ class GuardedSubscriber(Subscriber):
             self._under_new_rules.update(self._targets.values())
             self.start_over()
 
-    # Delivering the hub's rounds of changes.
+    # The methods below deliver the hub's rounds of changes.
 
     def deliver(self, news: News, time: int) -> None:
         if not (self._watches or self._timed or self._row_checks):
@@ -178,7 +178,7 @@ class GuardedSubscriber(Subscriber):
             self.fall_behind(self._timed)
         super().heartbeat(time)
 
-    # Catching up a stream that has fallen behind.
+    # The methods below catch up a stream that has fallen behind.
 
     async def _open(self) -> Database:
         # The stream may be catching up because the rules changed, so the old rules must not judge another round.
@@ -215,7 +215,8 @@ class GuardedSubscriber(Subscriber):
         if rules is None:
             return self._forget(target)
         self.names_only = True
-        # Do not bill the rules' look-ups if the hub's delivery has billed them already, or if only time has passed.
+        # Bill the documents that the rules look up only once. The hub's delivery may have billed them already, and
+        # rechecking a rule that depends on the clock reads nothing new.
         billed = target.owes or target in self._under_new_rules
         self._under_new_rules.discard(target)
         verdict = await self._verdict(rules, database, target, time, billed)
@@ -295,7 +296,7 @@ class GuardedSubscriber(Subscriber):
             size = sum(len(document.body) for document in rows.documents.values())
             self._row_checks[target] = rows if size <= _KEPT_BYTES else None
 
-    # Adding and dropping targets.
+    # The methods below add and drop targets.
 
     def _lack_of_room(self) -> ResourceExhausted | None:
         try:

@@ -147,7 +147,7 @@ class Dispatcher:
         # cancellation.
         self._tasks.append(asyncio.create_task(jobs.repeat(step, pause_seconds, until=lambda: self._stopped)))
 
-    # Filling the window, from the changelog and from replayed dead letters.
+    # The methods below fill the window of pending events, from the changelog and from replayed dead letters.
 
     def _has_room(self) -> bool:
         feeds = len(registry.feeds_in(self._engine.catalogs.current)) or 1
@@ -181,7 +181,7 @@ class Dispatcher:
             self._replay_after = letters[-1].event.id if letters else None
         self._wake()
 
-    # Emptying the window, by delivering events or storing them as dead letters.
+    # The methods below empty the window of pending events, by delivering them or storing them as dead letters.
 
     def _peek(self) -> PendingEvent | None:
         """Return the next event that is due, dropping any events of databases that have been cleared."""

@@ -110,7 +110,7 @@ class Links:
             for peer in peers:
                 peer.close()
 
-    # Making calls.
+    # The methods below make calls to other nodes.
 
     async def call(
         self, to: Process | None, method: str, request: bytes, caller: Call | None = None
@@ -190,7 +190,7 @@ class Links:
         catalog = catalogs.current if LINK_KEY_SECTION in catalogs.current.sections else await catalogs.update(create)
         return catalog.sections[LINK_KEY_SECTION].decode()
 
-    # Taking calls.
+    # The methods below answer other nodes' calls.
 
     def service(self, status_of: Callable[[Exception], Status]) -> Service:
         return Service(_SERVICE, {"Call": ServerStream(self._take)}, status_of, REQUEST_BYTES)

@@ -144,7 +144,8 @@ class Subscriber:
     def _keeps_up(self) -> bool:
         return not (self._sending or self._backlog or self._stale) and self._channel.writable
 
-    # One task does all of the subscriber's work that has to wait. The task exists only while there is such work.
+    # Work that must `await`, such as sending a backlog or catching up, runs in a single task, so that messages stay in
+    # order. The task exists only while there is such work.
 
     def wake(self) -> None:
         if self._task is None:

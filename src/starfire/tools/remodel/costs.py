@@ -80,7 +80,7 @@ class Estimator:
             list(dict.fromkeys(steps)), list(dict.fromkeys(each for read in reads for each in read.remainder))
         )
 
-    # The cost of reads.
+    # The methods below estimate the cost of reads.
 
     def _read(self, read: Read) -> Estimate:
         ways = [read]
@@ -218,7 +218,7 @@ class Estimator:
             "count" if counts else "query", table, units, tuple(tests), 1, documents, spans, (), limit
         ), matches
 
-    # The cost of writes.
+    # The methods below estimate the cost of writes.
 
     def _write(self, operation: WorkloadOperation, write: Write) -> Iterator[CostStep]:
         table, design = write.table, self._design

@@ -85,7 +85,7 @@ class DocumentLayout:
                 if (field := fixed.get(name) or self._field(table, *wishes)) != name:
                     self.tables[table].rename[name] = field
 
-    # Containers and collections.
+    # The methods below lay out containers and collections.
 
     def _add_homes(self) -> None:
         placements = {table: self._design[table].placement for table in self._tables}

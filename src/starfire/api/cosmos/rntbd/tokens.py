@@ -7,7 +7,7 @@ could give a wrong answer.
 
 from starfire.api.cosmos.rntbd.wire import MOST_TOKENS, REQUEST_START, MalformedFrame, TokenType, value_span
 
-# These tokens have no HTTP header. The colon keeps their names apart from every header's.
+# These request fields ("tokens" in RNTBD) have no HTTP header. The colon keeps their names apart from every header's.
 RID, PAYLOAD, REQUEST_ID, MATCH, REPLICA, UNSUPPORTED = ":rid", ":payload", ":id", ":match", ":replica", ":unsupported"
 SESSION_TOKEN, CONTAINER_RID = "x-ms-session-token", "x-ms-documentdb-collection-rid"
 
@@ -90,7 +90,7 @@ _CHOICES: dict[int, tuple[str, dict[int, str]]] = {
     ),
 }
 _HARMLESS = {
-    # Tokens for tracing, and those in which the client describes itself.
+    # These request fields ("tokens" in RNTBD) are ignored, since they only ask for tracing or describe the client.
     0x1F: "EmitVerboseTracesInQuery",
     0x26: "ProfileRequest",
     0x49: "RemainingTimeInMsOnClientRequest",
@@ -106,7 +106,8 @@ _HARMLESS = {
     0xE8: "RegionalDatabaseAccountName",
     0xF6: "UserAgent",
     0x101: "SupportedSerializationFeatures, which apply only to binary replies",
-    # Tokens about replication, which do not matter: there is one region, and every read sees every acknowledged write.
+    # These request fields concern replication, and are ignored: there is one region, and every read sees every
+    # acknowledged write.
     0x4B: "TargetLsn",
     0x4C: "TargetGlobalCommittedLsn",
     0x66: "AllowTentativeWrites",
