@@ -201,7 +201,9 @@ class GuardedSubscriber(Subscriber):
             try:
                 self._hub.engine.snapshot_at(target.source or database, self._hub.time).require_indexes(target.query)
             except FailedPrecondition:
-                await self._judge_early(database, target)  # Only a caller whom the rules allow hears about indexes.
+                # Check the rules before reporting a missing index, so that a denied caller learns nothing of the
+                # indexes.
+                await self._judge_early(database, target)
                 raise
         await super()._prepare(database, target)
 

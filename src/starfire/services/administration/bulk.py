@@ -199,8 +199,8 @@ async def clone(engine: Engine, cloner: Cloner, name: str, work: BulkWork) -> Bu
     async with aclosing(reports):
         async for report in reports:
             work.time, work.documents = report.time, report.documents
-            # Yielding lets the operation be cancelled. The last report comes after the clone is complete, when it is
-            # too late for that.
+            # Each yield is a point at which the operation can be cancelled. Skip it for the final progress report,
+            # which comes when the clone is already complete.
             if cloner.is_unfinished(name):
                 yield
     work.made = databases.describe(engine.catalogs.current, name)

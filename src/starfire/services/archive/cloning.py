@@ -191,7 +191,8 @@ class Cloner:
                     _drop(catalog, target)
 
         if doubted := self._abandoned(self._engine.catalogs.current):
-            # Reload the cluster's members, as a clone's node may have only just joined.
+            # A clone looks abandoned if the node making it is not a known member. That node may have only just joined,
+            # so reload the members before dropping anything.
             await self._engine.lane.refresh()
             await self._engine.catalogs.update(drop)
 

@@ -24,7 +24,8 @@ class RocksCatalog:
     def reload(self) -> None:
         """Read the stored versions afresh. Call this after reopening RocksDB, which may keep or drop a failed write."""
         self._base_version = self.base()[0]
-        # Reading backwards could step into the changelog, and damage there must not keep the server from starting.
+        # Find the last version by reading forwards. Reading backwards could step into the changelog, and damage there
+        # must not keep the server from starting.
         later = self._files.keys(_key(self._base_version + 1), _END, sys.maxsize)
         self.version = int.from_bytes(later[-1][-8:]) if later else self._base_version
         """The latest catalog version that is durable."""

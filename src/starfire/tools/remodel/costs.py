@@ -208,7 +208,8 @@ class Estimator:
             )
             return CostStep("read", table, self._prices.read(self._design.document_bytes(root)), named), matches
         if root is not table and not self._prices.has_partitions:
-            tests, documents = (), self._sizes.rows[root]  # Firestore cannot search the maps in an array.
+            # Firestore cannot search the maps in an array, so finding an embedded row costs a read of every parent.
+            tests, documents = (), self._sizes.rows[root]
         else:
             matches = min(matches, limit or matches)
             documents = min(matches, self._sizes.rows[root])
