@@ -85,8 +85,9 @@ go-programs: $(GO_PROGRAMS)
 		-cp "$$(cat build/jars)" -d build/classes *.java
 	cp $< $@
 
+# The programs are only test clients, and compiling the SDKs without optimisation takes a third less time.
 %/build/program: %/go.mod %/go.sum $$(wildcard $$*/*.go)
-	cd $* && CGO_ENABLED=0 go build -o build/program .
+	cd $* && CGO_ENABLED=0 go build -gcflags='all=-N -l' -o build/program .
 	touch $@
 
 .venv/pyvenv.cfg:
