@@ -156,7 +156,7 @@ class Lane:
         await self.join(self._address)
         raise Conflict
 
-    # The methods below write this lane's head. Only the committer's task calls them, one at a time.
+    # The methods below request and write this lane's head. Only the committer's task writes heads, one at a time.
 
     def request_head(self) -> None:
         """Ask the committer to write a new head, which publishes this node's claims, log pin and catalog version."""

@@ -256,8 +256,8 @@ async def matches(
         if ghosts is not None:
             await ghosts.find(add_ghost)
         if held is None:
-            # If the query has one branch, and no document has changed since the read time, there is nothing to merge.
-            # The page is then passed on without decoding any body for its order key.
+            # If the query has one branch, and the log has added no match that the index lacks, there is nothing to
+            # merge. The page is then passed on without decoding any body for its order key.
             page, scans[0].matches, passed = scans[0].matches, [], scans[0].edge
             yield page
             finished = passed is None

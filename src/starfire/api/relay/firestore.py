@@ -43,7 +43,7 @@ def take_forwarded(services: Sequence[Service], links: Links, access: AccessCont
     writing = Writing(links.engine, Consistency(links.engine))
 
     async def commit_batch(message: bytes, call: Call) -> bytes:
-        # The user's rate limits are not applied here, since the reader that forwarded this batch has applied them.
+        # The reader that forwarded this batch has already counted it, and its stream, against the user's limits.
         return await writing.commit(message, call, await access.permit(call.header("authorization")))
 
     links.handlers[_STREAMED_BATCH] = commit_batch

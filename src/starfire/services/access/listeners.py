@@ -139,7 +139,8 @@ class GuardedSubscriber(Subscriber):
         rows = size = 0
         for target, delta in news:
             if isinstance(target, _Watch) and target.guarded in self._row_checks:
-                # A document that the rules look up has changed. That may forbid any row, including those already sent.
+                # A document that the rules look up, or a row that the offset skips, has changed. That may forbid any
+                # row, including those already sent.
                 return False
             if target not in self._row_checks:
                 continue

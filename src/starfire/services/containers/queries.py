@@ -99,7 +99,7 @@ async def _query_page(
             container, partition_key=rekeying.old.key, key_template=rekeying.old.template, rekeying=None
         )
     elif rekeying and time:
-        # The query reads at an earlier time, when the repartition was still moving items, even if it has finished
+        # The query reads at an earlier time, when the repartition was still moving items, even if they have all moved
         # since.
         container = replace(container, rekeying=replace(rekeying, stage="moving"))
     if time and time != snapshot.time:
